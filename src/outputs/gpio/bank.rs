@@ -35,6 +35,7 @@ impl Output {
 struct Pins {
     outputs: Vec<Output>,
     shut: bool,
+    paused: bool,
 }
 
 impl Pins {
@@ -76,8 +77,14 @@ impl Bank {
     pub fn off_during(&self, pause: impl FnOnce()) -> Result<()> {
         let mut pins = self.lock();
         pins.switch_off()?;
+        pins.paused = true;
         pause();
         Ok(())
+    }
+
+    /// Whether [`Self::off_during`] has switched the outputs off since the last call.
+    pub(super) fn take_pause(&self) -> bool {
+        std::mem::take(&mut self.lock().paused)
     }
 
     fn lock(&self) -> MutexGuard<'_, Pins> {

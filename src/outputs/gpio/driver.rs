@@ -28,9 +28,16 @@ pub struct Edge {
     pub time: Duration,
 }
 
+/// An output's state, and its timer's. They differ after a pause, until the timer next goes on.
+#[derive(Clone, Default)]
+struct Written {
+    active: bool,
+    wanted: bool,
+}
+
 struct State {
     timers: Vec<Timer>,
-    written: Vec<bool>,
+    written: Vec<Written>,
     bank: Arc<Bank>,
     report: Box<dyn FnMut(Edge) + Send>,
     /// The last `ask`, by the outputs' clock and by the caller's.
@@ -44,10 +51,12 @@ struct State {
 impl State {
     /// Lets `step` work on each timer, and writes what changed. A failed write shuts the bank.
     fn update(&mut self, now: Duration, mut step: impl FnMut(&mut Timer)) {
+        let paused = self.bank.take_pause();
         for (output, (timer, written)) in self.timers.iter_mut().zip(&mut self.written).enumerate() {
             step(timer);
-            let active = timer.is_active();
-            if std::mem::replace(written, active) == active {
+            let was_wanted = std::mem::replace(&mut written.wanted, timer.is_active());
+            let active = written.wanted && (!was_wanted || written.active && !paused);
+            if std::mem::replace(&mut written.active, active) == active {
                 continue;
             }
             match self.bank.set(output, active) {
@@ -101,7 +110,7 @@ impl Driver {
         report: impl FnMut(Edge) + Send + 'static,
     ) -> Result<Self> {
         let state = State {
-            written: vec![false; timers.len()],
+            written: vec![Written::default(); timers.len()],
             timers,
             bank,
             report: Box::new(report),

@@ -243,6 +243,20 @@ fn a_pin_goes_off_by_itself_when_nobody_calls_again() {
 }
 
 #[test]
+fn after_a_pause_an_output_is_reported_off_until_it_goes_on_anew() {
+    let (bank, (sender, edges)) = (Arc::<Bank>::default(), channel());
+    let report = move |edge: Edge| sender.send((edge.time, edge.active)).unwrap();
+    let timers = vec![Timer::new(Timing::default(), [0])];
+    let mut driver = Driver::new(timers, bank.clone(), Clock::Frames, report).unwrap();
+    driver.ask(ms(0), &lease(500)).unwrap();
+    bank.off_during(|| {}).unwrap();
+    driver.ask(ms(100), &lease(500)).unwrap();
+    driver.ask(ms(200), &lease(500)).unwrap();
+    driver.ask(ms(900), &[Demand { alerts: 2, ..lease(500)[0] }]).unwrap();
+    assert_eq!(edges.try_iter().collect::<Vec<_>>(), [(ms(0), true), (ms(100), false), (ms(900), true)]);
+}
+
+#[test]
 fn a_failed_write_turns_the_other_pins_off_for_good() {
     let bank = Arc::default();
     let (before, _, after) = (wire(&bank, false), drop(wire(&bank, false)), wire(&bank, false));
