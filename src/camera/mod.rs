@@ -207,6 +207,11 @@ impl Camera {
         self.shared.count_corrupt(why);
     }
 
+    /// Why the latest attempt to connect failed, until a frame comes.
+    pub fn trouble(&self) -> Option<String> {
+        self.shared.lock().trouble.clone()
+    }
+
     /// The frames that were not used so far.
     pub fn counts(&self) -> Counts {
         self.shared.lock().counts

@@ -131,7 +131,10 @@ fn watch(
                     camera.reject(&corrupt);
                 }
             }
-            Capture::Pending => trigger.wait(camera.now())?,
+            Capture::Pending => {
+                trigger.explain_loss(|| camera.trouble());
+                trigger.wait(camera.now())?;
+            }
             Capture::Lost(why) => trigger.lose_camera(camera.now(), why)?,
             Capture::End => break,
         }

@@ -86,6 +86,9 @@ fn a_lost_camera_ends_even_a_pulse_and_drives_the_fault_pin() {
     rig.trigger.lose_camera(rig.now, "unplugged".into()).unwrap();
     assert_eq!((rig.levels(0), rig.levels(1)), (vec![true, false], vec![false]));
     assert_eq!(rig.hub.status().camera, CameraState::Lost("unplugged".into()));
+    rig.trigger.explain_loss(|| Some("wrong password".into()));
+    rig.trigger.explain_loss(|| None);
+    assert_eq!(rig.hub.status().camera, CameraState::Lost("wrong password".into()));
 
     assert!(rig.trigger.frame(&Frame::jpeg(Vec::new()), true, || rig.now).unwrap().is_some());
     assert!(rig.levels(1).is_empty(), "a corrupt frame is no camera");

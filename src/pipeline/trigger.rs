@@ -155,6 +155,16 @@ impl Trigger {
         self.settle(now, None)
     }
 
+    /// Keeps a lost camera's reason current: what cut the stream is often not what keeps it away.
+    pub fn explain_loss(&mut self, latest: impl FnOnce() -> Option<String>) {
+        if let CameraState::Lost(why) = &mut self.camera
+            && let Some(latest) = latest().filter(|latest| latest != why)
+        {
+            *why = latest;
+            self.hub.change(|status| status.camera = self.camera.clone());
+        }
+    }
+
     /// Tells the pins that this thread is alive, while a paced replay waits for its next frame's time.
     pub fn keep_pins(&mut self, now: Duration) -> Result<()> {
         self.driver.ask(now, &self.demands)
