@@ -11,6 +11,7 @@ from tripcam_train.augment import Batch, stretch
 from tripcam_train.checkpoint import Checkpoint
 from tripcam_train.data import Dataset, read_voc
 from tripcam_train.evaluate import evaluate
+from tripcam_train.lite import Lite
 from tripcam_train.losses import multibox
 from tripcam_train.spec import Spec
 from tripcam_train.vgg import Ssd300
@@ -37,7 +38,7 @@ def test_train_resume_and_export(folder, monkeypatch):
     run = Checkpoint.load(path)
     assert (run.progress, run.thirds) == (1, [])
 
-    run.calibration = (4.0, 1.0)
+    run.calibration = (4.0, 1.0, 0.0, -2.0)
     run.save(path)
     main(["export", str(path), str(model), "--eager=hen"])
     session = onnxruntime.InferenceSession(model)
@@ -47,15 +48,30 @@ def test_train_resume_and_export(folder, monkeypatch):
     boxes, scores = map(torch.from_numpy, session.run(["boxes", "scores"], {"image": x.numpy()}))
     offsets, logits = run.average(x)
     torch.testing.assert_close(boxes, offsets, atol=1e-4, rtol=1e-4)
-    shifts = torch.tensor([1, 1 - math.log(3)]) / 4
+    shifts = (torch.tensor([1, 0, -2])[spec.maps, None] - torch.tensor([0, math.log(3)])) / 4
     torch.testing.assert_close(scores, 2 * (logits + shifts), atol=1e-4, rtol=1e-4)
+
+
+def test_a_run_starts_from_anothers_averaged_weights(folder, lite_spec, monkeypatch):
+    first = Checkpoint("lite", lite_spec, Lite(lite_spec, pretrained=False), steps=9, progress=1)
+    first.average.boxes.bias.fill_(0.25)
+    first.save(folder / "first.pt")
+    monkeypatch.setattr("tripcam_train.__main__.fit", lambda *_: None)
+    train = ["train", str(folder / "next.pt"), f"--voc={folder}", f"--from={folder / 'first.pt'}"]
+    with pytest.raises(SystemExit, match="the checkpoint's classes are red fox,hen"):
+        main([*train, "--classes=hen"])
+    main(train)
+    run = Checkpoint.load(folder / "next.pt")
+    assert (run.steps, run.progress, run.network.boxes.bias.tolist()) == (0, 0, [0.25] * 4)
 
 
 def test_the_manuals_commands_train_and_export(tmp_path, manual):
     builtin = Spec((MODELS / "builtin.toml").read_text()).labels
-    for name, classes in [("garden", ["fox", "hedgehog", "cat"]), ("VOC2007", builtin)]:
-        write_pictures(tmp_path / name, classes)
-    (tmp_path / "coco").symlink_to(tmp_path / "VOC2007" / "JPEGImages")
+    write_pictures(tmp_path / "garden", ["fox", "hedgehog", "cat"])
+    for name in ("VOC2007", "VOC2008"):
+        write_pictures(tmp_path / name, builtin)
+    for name in ("coco", "empty"):
+        (tmp_path / name).symlink_to(tmp_path / "VOC2007" / "JPEGImages")
     (tmp_path / "coco.json").symlink_to(tmp_path / "VOC2007" / "coco.json")
     briefly = ["--no-imagenet", "--batch=2", "--epochs=1", "--hold-out=0.3", "--size", "64", "64"]
     exported = []

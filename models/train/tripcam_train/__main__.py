@@ -9,7 +9,7 @@ import torch
 
 from . import tensorflow_checkpoint
 from .checkpoint import Checkpoint
-from .data import Dataset, Picture, hold_out, read_coco, read_voc
+from .data import Dataset, Picture, hold_out, read_coco, read_empty, read_voc
 from .export import export, write_onnx
 from .fit import Schedule, fit
 from .recipes import RECIPES
@@ -23,14 +23,19 @@ def _train(args: argparse.Namespace) -> None:
     pictures += [p for annotations, images in args.coco for p in read_coco(annotations, images)]
     if not pictures:
         raise ValueError("there are no pictures: give --voc or --coco")
+    pictures += [p for folder in args.empty for p in read_empty(folder)]
     if args.bf16 and args.device == "cpu" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         raise ValueError("this CPU cannot compute in bfloat16: leave out --bf16")
     if args.resume:
         run = Checkpoint.load(args.checkpoint, args.device)
     elif args.checkpoint.exists():
         raise ValueError(f"{args.checkpoint} exists: add --resume, or name another file")
+    elif args.start_from:
+        run = Checkpoint.load(args.start_from, args.device).restarted()
     else:
         run = _start(args, pictures)
+    if args.classes and args.classes != run.spec.labels:
+        raise ValueError(f"the checkpoint's classes are {','.join(run.spec.labels)}")
     if args.size:
         if run.recipe != "lite" or any(side % 32 for side in args.size):
             raise ValueError("--size is for the lite network, and takes multiples of 32")
@@ -92,6 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--voc", type=Path, action="append", default=[], metavar="DIR", help="a VOC folder")
     add("--split", default="trainval", help="the VOC folders' image set (%(default)s)")
     add("--coco", type=Path, action="append", default=[], nargs=2, metavar=("JSON", "IMAGES"))
+    add("--empty", type=Path, action="append", default=[], metavar="DIR", help="empty scenes")
     add("--classes", type=_names, metavar="A,B", help="default: those of --spec, or of the data")
     add("--network", choices=RECIPES, default="lite", help="default: %(default)s")
     add("--spec", type=Path, metavar="FILE", help="other input scaling or anchors")
@@ -104,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", default="cpu", help="cpu or cuda")
     add("--bf16", action="store_true", help="much faster on CPUs with AVX-512 BF16")
     add("--no-imagenet", dest="imagenet", action="store_false", help="start from random weights")
+    add("--from", dest="start_from", type=Path, metavar="FILE", help="start from a run's weights")
     add("--resume", action="store_true", help="carry on from the checkpoint")
 
     for name, command, text in (

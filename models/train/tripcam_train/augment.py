@@ -1,6 +1,6 @@
 """Training batches: zoomed, flipped and recoloured pictures, mosaics, and empty backgrounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import cv2
@@ -21,21 +21,27 @@ _MIN_SIDE = 2.5
 
 @dataclass(frozen=True)
 class Batch:
-    """Pictures `[batch, height, width, 3]` with their objects, padded with class -1."""
+    """Pictures `[batch, height, width, 3]` with their boxes.
+
+    A box's class is in `classes` if it is an object, or in `crowds`. All other entries are -1.
+    """
 
     pixels: Tensor
     boxes: Tensor
     classes: Tensor
+    crowds: Tensor
 
     @classmethod
     def of(cls, samples: list[Sample]) -> Self:
         most = max(1, *(len(s.classes) for s in samples))
         boxes = torch.tensor([0.0, 0.0, 1.0, 1.0]).repeat(len(samples), most, 1)
-        classes = torch.full((len(samples), most), -1)
+        classes, crowds = torch.full((2, len(samples), most), -1)
         for row, sample in enumerate(samples):
-            boxes[row, : len(sample.classes)] = torch.from_numpy(sample.boxes)
-            classes[row, : len(sample.classes)] = torch.from_numpy(sample.classes)
-        return cls(torch.from_numpy(np.stack([s.pixels for s in samples])), boxes, classes)
+            count = len(sample.classes)
+            boxes[row, :count] = torch.from_numpy(sample.boxes)
+            classes[row, :count] = torch.from_numpy(np.where(sample.crowd, -1, sample.classes))
+            crowds[row, :count] = torch.from_numpy(np.where(sample.crowd, sample.classes, -1))
+        return cls(torch.from_numpy(np.stack([s.pixels for s in samples])), boxes, classes, crowds)
 
 
 def stretch(sample: Sample, size: tuple[int, int]) -> Sample:
@@ -43,7 +49,7 @@ def stretch(sample: Sample, size: tuple[int, int]) -> Sample:
     height, width = sample.pixels.shape[:2]
     scale = np.array([size[0] / width, size[1] / height] * 2, np.float32)
     pixels = cv2.resize(sample.pixels, size, interpolation=cv2.INTER_AREA)
-    return Sample(pixels, sample.boxes * scale, sample.classes, sample.difficult)
+    return replace(sample, pixels=pixels, boxes=sample.boxes * scale)
 
 
 class Augmenter:
@@ -82,7 +88,7 @@ class Augmenter:
             x, y = (int(side * self._random.uniform(0.3, 0.7)) for side in self._size)
             tiles = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
             zoom = (0.85, 1.6)
-        boxes, classes = [], []
+        boxes, classes, crowds = [np.empty((0, 4))], [np.empty(0, np.int64)], [np.empty(0, bool)]
         for left, top, right, bottom in tiles:
             source, tile = self._next(), canvas[top:bottom, left:right]
             if self._chance(_EMPTY_SHARE) and self._paint_background(source, tile):
@@ -90,15 +96,17 @@ class Augmenter:
             placed = self._paint(source, tile, self._log_uniform(*zoom))
             seen = placed.clip(0, [right - left, bottom - top] * 2)
             sides, whole = seen[:, 2:] - seen[:, :2], placed[:, 2:] - placed[:, :2]
-            keep = (sides.min(1) >= _MIN_SIDE) & (sides.prod(1) >= _MIN_VISIBLE * whole.prod(1))
+            visible = source.crowd | (sides.prod(1) >= _MIN_VISIBLE * whole.prod(1))
+            keep = visible & (sides.min(1) >= _MIN_SIDE)
             boxes.append(seen[keep] + [left, top] * 2)
             classes.append(source.classes[keep])
-        kept = np.concatenate([np.empty(0, np.int64), *classes])
-        corners: Boxes = np.concatenate([np.empty((0, 4)), *boxes]).astype(np.float32)
+            crowds.append(source.crowd[keep])
+        kept, crowd = np.concatenate(classes), np.concatenate(crowds)
+        corners: Boxes = np.concatenate(boxes).astype(np.float32)
         if self._chance(0.5):
             canvas = cv2.flip(canvas, 1)
             corners = corners[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [width, 0, width, 0]
-        return Sample(self._recolour(canvas), corners, kept, np.zeros(len(kept), bool))
+        return Sample(self._recolour(canvas), corners, kept, np.zeros_like(crowd), crowd)
 
     def _paint(self, source: Sample, tile: Pixels, zoom: float) -> Boxes:
         """Draws `source` at `zoom` times the tile's area's side; returns its boxes, unclipped."""

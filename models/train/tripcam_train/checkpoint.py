@@ -27,7 +27,7 @@ class Checkpoint:
     #: How much of the schedule is done, from 0 to 1.
     progress: float = 0.0
     #: See `Outcome.calibration`.
-    calibration: tuple[float, float] = USUAL_CALIBRATION
+    calibration: tuple[float, ...] = USUAL_CALIBRATION
     #: `average` as it was after each third of the schedule, until the finish blends them.
     thirds: list[dict[str, Tensor]] = field(default_factory=list)
 
@@ -37,6 +37,11 @@ class Checkpoint:
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["peak_lr"] = group["lr"]
+
+    def restarted(self) -> "Checkpoint":
+        """A new run that starts from this one's averaged weights."""
+        self.network.load_state_dict(self.average.state_dict())
+        return Checkpoint(self.recipe, self.spec, self.network)
 
     def save(self, path: Path) -> None:
         state = {

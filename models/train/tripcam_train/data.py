@@ -1,4 +1,4 @@
-"""Labelled pictures from VOC folders and COCO JSON files."""
+"""Labelled pictures from VOC folders and COCO JSON files, and folders of empty scenes."""
 
 import json
 import zlib
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 Pixels = NDArray[Any]
 Boxes = NDArray[np.floating]
 
+_PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".webp"}
 _VOC_NAMES = {
     "airplane": "aeroplane",
     "couch": "sofa",
@@ -33,6 +34,8 @@ class Object:
     name: str
     box: tuple[float, float, float, float]
     difficult: bool = False
+    #: The box holds objects of this class that are not labelled one by one.
+    crowd: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Sample:
     boxes: Boxes
     classes: NDArray[np.int64]
     difficult: NDArray[np.bool_]
+    crowd: NDArray[np.bool_]
 
 
 def read_voc(folder: Path, split: str) -> list[Picture]:
@@ -85,20 +89,27 @@ def _voc_object(element: ElementTree.Element) -> Object:
 
 
 def read_coco(annotations: Path, images: Path) -> list[Picture]:
-    """Every image that the JSON file lists. Crowd regions are left out."""
+    """Every image that the JSON file lists."""
     table = json.loads(annotations.read_text())
     names = {category["id"]: category["name"] for category in table["categories"]}
     objects = defaultdict(list)
     for entry in table["annotations"]:
-        if not entry.get("iscrowd"):
-            x, y, width, height = entry["bbox"]
-            box = (x, y, x + width, y + height)
-            objects[entry["image_id"]].append(Object(names[entry["category_id"]], box))
+        x, y, width, height = entry["bbox"]
+        name, box = names[entry["category_id"]], (x, y, x + width, y + height)
+        objects[entry["image_id"]].append(Object(name, box, crowd=bool(entry.get("iscrowd"))))
     pictures = [Picture(images / i["file_name"], tuple(objects[i["id"]])) for i in table["images"]]
     for picture in pictures:
         if not picture.path.is_file():
             raise ValueError(f"{annotations} names {picture.path}, which is missing")
     return pictures
+
+
+def read_empty(folder: Path) -> list[Picture]:
+    """Every picture in or under the folder, as one without objects."""
+    paths = sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in _PICTURE_SUFFIXES)
+    if not paths:
+        raise ValueError(f"there are no pictures in {folder}")
+    return [Picture(path, ()) for path in paths]
 
 
 def hold_out(pictures: Sequence[Picture], share: float) -> tuple[list[Picture], list[Picture]]:
@@ -145,6 +156,7 @@ class Dataset:
             np.array([o.box for o in objects], np.float32).reshape(-1, 4) * scale,
             self.classes[index],
             np.array([o.difficult for o in objects], bool),
+            np.array([o.crowd for o in objects], bool),
         )
         if sample.pixels.nbytes <= self._room:
             self._room -= sample.pixels.nbytes

@@ -25,9 +25,10 @@ def export(run: Checkpoint, path: Path, eager: Sequence[str] = ()) -> None:
         raise ValueError(f"the model has no class {', '.join(sorted(unknown))}")
     network = run.average
     if isinstance(network, Lite):
-        gain, shift = run.calibration
+        gain, *shifts = run.calibration
         chances = torch.tensor([0.5 if label in eager else 0.75 for label in run.spec.labels])
-        network = network.folded(_GAIN, _GAIN * (shift - chances.logit()) / gain)
+        odds = torch.tensor(shifts)[:, None] - chances.logit()
+        network = network.folded(_GAIN, _GAIN * odds / gain)
     write_onnx(network, run.spec, path)
 
 

@@ -1,7 +1,7 @@
 """The training loop: warm-up, then a linear decay to zero over a number of epochs or minutes.
 
-The last tenth is a finish. It starts from the mean of the weights after each third of the rest, and
-has few mosaics, no dropout and the recipe's final loss.
+The last tenth is a finish, with few mosaics, no dropout and the recipe's final loss. It starts from
+the mean of the weights after each third of the rest, unless that is worse on the held-out pictures.
 """
 
 import copy
@@ -57,7 +57,9 @@ def fit(run: Checkpoint, train: Dataset, held: Dataset, schedule: Schedule, path
             bar.set_postfix_str(f"epoch {epoch:.1f}, loss {mean_loss:.3f}", refresh=False)
             bar.update(min(gained, 1 - bar.n))
             if any(before < _FINISH * share <= run.progress for share in (1 / 3, 2 / 3, 1)):
-                _keep_third(run)
+                run.thirds.append(copy.deepcopy(run.average.state_dict()))
+            if before < _FINISH <= run.progress:
+                _blend_thirds(run, held)
             if len(held) and int(_REPORTS * run.progress) > int(_REPORTS * before):
                 bar.write(f"epoch {epoch:.1f}: held-out mAP {review(run, held):.1f}")
             if now - saved > _SAVE_SECONDS or run.progress == 1:
@@ -73,14 +75,19 @@ def review(run: Checkpoint, held: Dataset) -> float:
     return outcome.mean_average_precision()
 
 
-def _keep_third(run: Checkpoint) -> None:
-    run.thirds.append(copy.deepcopy(run.average.state_dict()))
-    if run.progress >= _FINISH:
-        # On little data, the earlier weights have forgotten less of ImageNet.
-        mean = {name: sum(t[name] for t in run.thirds) / len(run.thirds) for name in run.thirds[0]}
-        run.network.load_state_dict(mean)
-        run.average.load_state_dict(mean)
-        run.thirds.clear()
+def _blend_thirds(run: Checkpoint, held: Dataset) -> None:
+    # On little data, the earlier weights have forgotten less of ImageNet.
+    last = run.thirds[-1]
+    mean = {name: torch.stack([t[name] for t in run.thirds]).float().mean(0) for name in last}
+
+    def merit(weights: dict[str, torch.Tensor]) -> float:
+        run.average.load_state_dict(weights)
+        return review(run, held) if len(held) else 0.0
+
+    best = max(mean, last, key=merit)
+    run.network.load_state_dict(best)
+    run.average.load_state_dict(best)
+    run.thirds.clear()
 
 
 def step(run: Checkpoint, batch: Batch, bfloat16: bool) -> float:

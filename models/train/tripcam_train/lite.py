@@ -99,6 +99,13 @@ class Unit(nn.Module):
         return _PerLevel(levels)
 
 
+class _Shared(nn.Conv2d):
+    """One convolution for every level, called like a `_PerLevel`."""
+
+    def forward(self, x: Tensor, _level: int = 0) -> Tensor:
+        return super().forward(x)
+
+
 class _PerLevel(nn.ModuleList):
     def forward(self, x: Tensor, level: int = 0) -> Tensor:
         y: Tensor = self[level](x)
@@ -124,11 +131,11 @@ class Lite(nn.Module):
             raise ValueError("this network needs an input size that is a multiple of 32")
         source: Any = timm.create_model(BACKBONE, pretrained=pretrained)
         stages = [[Block(block) for block in stage] for stage in source.blocks]
-        # Frozen, so that no backward pass runs through the large maps.
         self.to_8 = nn.Sequential(_stem(source, spec), *stages[0], *stages[1], *stages[2])
-        self.to_8.requires_grad_(False)
+        # Frozen, so that no backward pass runs through the large maps.
+        frozen = self.to_8[:-1].requires_grad_(False)
         # These layers suffer most from int8, so the rest learns from their rounded weights.
-        for weight in (p for p in self.to_8.parameters() if p.ndim == 4):
+        for weight in (p for p in frozen.parameters() if p.ndim == 4):
             step = weight.abs().amax((1, 2, 3), True).clamp(min=1e-12) / 127
             weight.div_(step).round_().mul_(step)
         self.to_16 = nn.Sequential(*stages[3], *stages[4])
@@ -138,7 +145,7 @@ class Lite(nn.Module):
         self.down = Unit(_WIDTH, 3, stride=2)
         self.tower = nn.ModuleList(Unit(_WIDTH, 3, levels=3) for _ in range(2))
         self.boxes = nn.Conv2d(_WIDTH, 4, 1)
-        self.scores = nn.Conv2d(_WIDTH, len(spec.labels), 1)
+        self.scores = _Shared(_WIDTH, len(spec.labels), 1)
         for head, bias in ((self.boxes, 0.0), (self.scores, -5.5)):
             nn.init.normal_(head.weight, std=0.01)
             nn.init.constant_(head.get_parameter("bias"), bias)
@@ -156,18 +163,19 @@ class Lite(nn.Module):
             for unit in self.tower:
                 features = unit(features, level)
             boxes.append(by_anchor(self.boxes(features.float()), 4))
-            scores.append(by_anchor(self.scores(features.float()), self.scores.out_channels))
+            logits = self.scores(features.float(), level)
+            scores.append(by_anchor(logits, logits.shape[1]))
         return torch.cat(boxes, 1), torch.cat(scores, 1)
 
     @torch.no_grad()
     def folded(self, gain: float, shifts: Tensor) -> Self:
-        """A copy of plain convolutions, whose logits are times `gain`, plus their class's shift."""
+        """A copy of plain convolutions, with logits times `gain`, plus `shifts[map, class]`."""
         network = copy.deepcopy(self).cpu().eval()
         for name, module in list(network.named_modules()):
             if isinstance(module, Folded | Unit):
                 network.set_submodule(name, module.plain())
-        network.scores.weight.mul_(gain)
-        network.scores.get_parameter("bias").mul_(gain).add_(shifts)
+        weight, bias = (gain * parameter for parameter in network.scores.parameters())
+        network.set_submodule("scores", _PerLevel(_conv(weight, bias + row, 1) for row in shifts))
         return network
 
 

@@ -19,6 +19,20 @@ def overlaps(a: Tensor, b: Tensor) -> Tensor:
     return shared / (both - shared + 1e-9)
 
 
+def within(points: Tensor, boxes: Tensor) -> Tensor:
+    """Whether points `[..., 2]` lie in boxes `[..., 4]`, broadcast."""
+    return ((boxes[..., :2] < points) & (points < boxes[..., 2:])).all(-1)
+
+
+def _crowded(spec: Spec, batch: Batch) -> Tensor:
+    """`[batch, anchors, labels]`: where a crowd of that class may hide unlabelled objects."""
+    crowded = torch.zeros(len(batch.boxes), len(spec.anchors), len(spec.labels), dtype=torch.bool)
+    for picture, item in (batch.crowds >= 0).nonzero():
+        inside = within(spec.anchors[:, :2], batch.boxes[picture, item])
+        crowded[picture, inside, batch.crowds[picture, item]] = True
+    return crowded
+
+
 def multibox(spec: Spec, offsets: Tensor, logits: Tensor, batch: Batch) -> Tensor:
     """SSD's loss: cross-entropy on matches and three hard negatives to each, plus smooth L1."""
     anchors = box_convert(spec.anchors, "cxcywh", "xyxy")
@@ -30,10 +44,11 @@ def multibox(spec: Spec, offsets: Tensor, logits: Tensor, batch: Batch) -> Tenso
 
     classes = (batch.classes.gather(1, owner) + 1) * matched
     entropy = functional.cross_entropy(logits.transpose(1, 2), classes, reduction="none")
-    hardness = entropy.detach().masked_fill(matched, -1)
+    background = ~matched & ~_crowded(spec, batch).any(2)
+    hardness = entropy.detach().masked_fill(~background, -1)
     rank = hardness.argsort(1, descending=True).argsort(1)
     # A picture without objects still gives three negatives.
-    negative = ~matched & (rank < 3 * matched.sum(1, keepdim=True).clamp(min=1))
+    negative = background & (rank < 3 * matched.sum(1, keepdim=True).clamp(min=1))
 
     wanted = spec.encode(batch.boxes.gather(1, owner[..., None].expand(-1, -1, 4)))
     location = functional.smooth_l1_loss(offsets[matched], wanted[matched], reduction="sum")
@@ -54,7 +69,8 @@ def task_aligned(
         target = torch.zeros_like(scores)
         target[picture, anchor, batch.classes[picture, item]] = quality
     entropy = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
-    focal = (entropy * (logits.sigmoid() - target).square()).sum()
+    known = (target > 0) | ~_crowded(spec, batch)
+    focal = (entropy * (logits.sigmoid() - target).square() * known).sum()
     location = complete_box_iou_loss(boxes[picture, anchor], batch.boxes[picture, item])
     # The focal term is slow to tell rare classes apart; a softmax over the positives is not.
     naming = functional.cross_entropy(

@@ -38,6 +38,8 @@ class Spec:
         self.anchors_per_cell = [len(list(_shapes(m["shapes"]))) for m in maps]
         #: Centre x, centre y, width, height; ordered by map, row, column, shape.
         self.anchors = torch.tensor([a for m in maps for a in _anchors(m, self.size)])
+        #: The index of each anchor's map.
+        self.maps = torch.tensor([i for i, m in enumerate(maps) for _ in _anchors(m, self.size)])
         if table["anchors"].get("clip", False):
             self.anchors = self.anchors.minimum(torch.tensor(self.size * 2))
 
